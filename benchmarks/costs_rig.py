@@ -132,8 +132,8 @@ class Screen(Meter, contextlib.AbstractContextManager):
         return time.time() - datetime.fromisoformat(newest).timestamp() if newest else float("inf")
 
     def first_frame_s(self):
-        """Until a line of the job is shown."""
-        seconds_until(lambda: _STAMP.search(self.text), 0.02)
+        """Until a line of the job has reached the terminal. Asking tmux all the time would slow the start."""
+        seconds_until(lambda: _STAMP.search(self._output.read_text(errors="replace")))
         return time.monotonic() - self.started_at
 
     def answer_s(self, key, is_answered):

@@ -6,6 +6,7 @@ import argparse
 import math
 import os
 import re
+import sys
 from collections.abc import Sequence
 
 from ranktop.demo.scenarios import SCENARIOS
@@ -62,6 +63,12 @@ class Options(argparse.Namespace):
     @property
     def has_hosts(self) -> bool:
         return any(value is not None for value in (self.hosts, self.hostfile, self.slurm))
+
+    @property
+    def uses_screen(self) -> bool:
+        """For the commands that watch."""
+        has_terminal = sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
+        return has_terminal and not (self.json or self.plain)
 
 
 class _ShowVersion(argparse.Action):

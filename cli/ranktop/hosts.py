@@ -25,9 +25,7 @@ async def cluster_of(settings: Settings, options: Options, tick_s: float, waits:
         if pid and pid.host not in (None, *hosts):
             raise BadInput(say("{host} is not among the hosts. Spell it as they are listed.", host=pid.host))
     # An agent can signal only where this call may come to ask it to.
-    may_signal = options.yes or (
-        options.command == "watch" and not (options.read_only or options.json or options.plain)
-    )
+    may_signal = options.yes or (options.command == "watch" and options.uses_screen and not options.read_only)
     transport = Transport(options.via, slurm_job, options.remote_ranktop, read_only=not may_signal)
     transport.check()
     start = Start("", language(), settings.devices, OwnRules.of(settings.knowledge), slurm_job)

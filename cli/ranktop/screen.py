@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from ranktop.arguments import Options
 from ranktop.pipeline import Pipeline
-from ranktop.playback import Playback
 from ranktop.printing import print_lines, verdict_lines
 from ranktop.reporting import save_report
+from ranktop_collectors import courtesy
 from ranktop_core.settings import Settings
 from ranktop_core.snapshot import Snapshot
 from ranktop_core.words import sentences
 from ranktop_tui.app import RanktopApp
+
+if TYPE_CHECKING:
+    from ranktop.playback import Playback
 
 
 async def show(
@@ -27,6 +31,7 @@ async def show(
         message=sentences(*notes),
         reader=pipeline.source.reader,
         on_view=pipeline.on_view,
+        on_key=courtesy.key_pressed,
         theme=pipeline.settings.theme,
         ascii_only=pipeline.settings.ascii,
     )

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import gc
+import threading
 
-# At first nearly all that is made is made to last.
-FIRST_COLLECTION_AFTER = 200_000
-USUAL_THRESHOLD = 700
+START_UP_S = 1.5
 
 
 def start() -> int:
-    gc.set_threshold(FIRST_COLLECTION_AFTER)
-    gc.callbacks.append(_settle)
+    gc.disable()
+    timer = threading.Timer(START_UP_S, _settle)
+    timer.daemon = True
+    timer.start()
     from ranktop.main import main
 
     return main()
 
 
-def _settle(phase: str, _: dict[str, int]) -> None:
-    if phase == "stop":
-        gc.callbacks.remove(_settle)
-        gc.freeze()
-        gc.set_threshold(USUAL_THRESHOLD)
+def _settle() -> None:
+    # Nearly all that was made so far is made to last, and one pass over it would hold up a key for 100 ms.
+    gc.freeze()
+    gc.enable()

@@ -52,13 +52,19 @@ DeviceSampler = Callable[[str, Optional[str]], AsyncIterator[Event]]
 
 class LocalHost:
     def __init__(
-        self, knowledge: Knowledge, devices: DeviceSampler, tick_s: float, scope: Scope, name: str | None = None
+        self,
+        knowledge: Knowledge,
+        devices: DeviceSampler,
+        tick_s: float,
+        scope: Scope,
+        name: str | None = None,
+        hurries: bool = False,
     ) -> None:
         self.name = name or socket.gethostname()
         self._devices, self._tick_s = devices, tick_s
         self.calm_rows = CALM_ROWS
         self._inbox: deque[Event] = deque()
-        self._watcher = ProcessWatcher(self.name, scope)
+        self._watcher = ProcessWatcher(self.name, scope, hurries)
         self._worker, self._exits = Worker(), ExitWatcher()
         self._output = OutputCollector(self.name, knowledge)
         self.reader = self._output.follower.reader
@@ -73,7 +79,7 @@ class LocalHost:
     @property
     def is_settled(self) -> bool:
         """Whether a look that ended now would leave nothing half read."""
-        is_busy = self._stacks.is_busy or self._ports_due
+        is_busy = self._stacks.is_busy or self._ports_due or self._watcher.table.is_partial
         return self._has_devices and self._output.follower.is_caught_up and not is_busy
 
     def want(self, samples: Mapping[ProcessId, int], ports: Collection[int]) -> None:
@@ -109,6 +115,8 @@ class LocalHost:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            if not self._worker.is_busy:
+                self._watcher.close()
             for part in (self._exits, self._output, self._stacks, self._worker):
                 part.close()
 

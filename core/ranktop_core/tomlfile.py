@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import re
-import sys
 import unicodedata
 from typing import Any
 
-from ranktop_core.words import say
+import tomli
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from ranktop_core.words import say
 
 
 class SettingsError(ValueError):
@@ -24,8 +20,8 @@ class TomlFile:
         self.name = name
         self._lines = text.removesuffix("\n").split("\n")
         try:
-            self.data: dict[str, Any] = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
+            self.data: dict[str, Any] = tomli.loads(text)
+        except tomli.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
 
     def error(self, problem: str, key: str | None, table: str | None = None, index: int = 0) -> SettingsError:

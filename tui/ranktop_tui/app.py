@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.filter import LineFilter
@@ -99,6 +100,7 @@ class RanktopApp(App[None], inherit_bindings=False):
         theme: str = "terminal",
         ascii_only: bool = False,
         on_view: Callable[[str, Collection[int]], None] | None = None,
+        on_key: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__(ansi_color=True)
         self.animation_level = "none"
@@ -119,7 +121,7 @@ class RanktopApp(App[None], inherit_bindings=False):
         self._receiver: asyncio.Task[None] | None = None
         self._message_seen = ("", 0.0)
         self._saving = False
-        self._on_view = on_view
+        self._on_view, self._key_pressed = on_view, on_key
         self._told_view: tuple[str, frozenset[int]] | None = None
         self._opened: WeakKeyDictionary[Screen[Any], str] = WeakKeyDictionary()
         self._link_free_at = 0.0
@@ -129,6 +131,11 @@ class RanktopApp(App[None], inherit_bindings=False):
 
     def get_default_screen(self) -> Overview:
         return Overview(self._view)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            self._key_pressed()
+        await super().on_event(event)
 
     def on_mount(self) -> None:
         # From Python 3.12 Textual starts tasks eagerly, so one could run before its creator has kept it.

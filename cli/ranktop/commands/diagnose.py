@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ranktop.arguments import Options
 from ranktop.config import load_settings
-from ranktop.looks import look_at_files
+from ranktop.file_looks import look_at_files
 from ranktop.printing import exit_status, print_snapshot
 
 

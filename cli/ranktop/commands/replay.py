@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ranktop.arguments import Options
-from ranktop.commands.watch import print_each, uses_screen
+from ranktop.commands.watch import print_each
 from ranktop.config import load_settings
 from ranktop.playback import Playback, opened
 from ranktop.printing import exit_status
@@ -12,7 +12,7 @@ from ranktop.printing import exit_status
 async def run(options: Options) -> int:
     settings = load_settings(options)
     async with opened(options.recording) as player:
-        if uses_screen(options):
+        if options.uses_screen:
             from ranktop.screen import show_replay
 
             await show_replay(Playback(player, options.until_done), settings)

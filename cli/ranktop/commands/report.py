@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ranktop.arguments import Options
 from ranktop.config import load_settings
-from ranktop.looks import live_pipeline, look_at_files, look_at_host
+from ranktop.file_looks import look_at_files
+from ranktop.looks import live_pipeline, look_at_host
 from ranktop.printing import exit_status, print_json
 from ranktop.reporting import build_report, write_new_file
 from ranktop_collectors.errors import BadInput

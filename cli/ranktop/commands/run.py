@@ -14,7 +14,7 @@ from ranktop.arguments import Options
 from ranktop.changes import Changes
 from ranktop.check_lines import check_lines
 from ranktop.commands.doctor import examine
-from ranktop.commands.watch import tick_s, uses_screen
+from ranktop.commands.watch import tick_s
 from ranktop.config import load_settings
 from ranktop.launch.detached import interpreter_for, master_port_of, new_log_folder, start_detached
 from ranktop.launch.echo import Echo
@@ -54,7 +54,7 @@ async def run(options: Options) -> int:
         job = start_detached(command, folder)
         try:
             snapshots = _until_ended(pipeline, job, folder, settings)
-            if uses_screen(options):
+            if options.uses_screen:
                 from ranktop.screen import show
 
                 await show(

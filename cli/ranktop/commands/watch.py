@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import AsyncIterator
 
 from ranktop.arguments import Options
 from ranktop.changes import Changes
 from ranktop.config import load_settings
-from ranktop.looks import live_pipeline, recording_among
+from ranktop.looks import live_pipeline
 from ranktop.pipeline import Pipeline
 from ranktop.printing import exit_status, print_json, print_lines
 from ranktop.recording import recorded
 from ranktop.sinks.wiring import attached_sinks
 from ranktop_collectors.errors import BadInput
-from ranktop_collectors.files.source import LogFiles
 from ranktop_collectors.output.follower import ROWS_PER_SCAN
 from ranktop_core.snapshot import Snapshot
 from ranktop_core.words import say
@@ -30,29 +27,27 @@ async def run(options: Options) -> int:
         raise BadInput(say("Give either paths or --pid, not both."))
     if options.paths and options.has_hosts:
         raise BadInput(say("Give either paths or hosts, not both."))
-    if recording := await recording_among(options.paths):
-        raise BadInput(say("{path} is a recording. Open it with `ranktop replay`.", path=recording))
     if options.paths:
+        from ranktop.file_looks import recording_among
+        from ranktop_collectors.files.source import LogFiles
+
+        if recording := await recording_among(options.paths):
+            raise BadInput(say("{path} is a recording. Open it with `ranktop replay`.", path=recording))
         pipeline = Pipeline(LogFiles(settings.knowledge, options.paths, ROWS_PER_SCAN, tick_s(options)), settings)
     else:
         pipeline = await live_pipeline(settings, options, tick_s(options))
     return await watch(pipeline, options)
 
 
-def uses_screen(options: Options) -> bool:
-    has_terminal = sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
-    return has_terminal and not (options.json or options.plain)
-
-
 def tick_s(options: Options) -> float:
-    return SCREEN_TICK_S if uses_screen(options) else PRINT_TICK_S
+    return SCREEN_TICK_S if options.uses_screen else PRINT_TICK_S
 
 
 async def watch(pipeline: Pipeline, options: Options) -> int:
     async with pipeline, attached_sinks(pipeline, options), recorded(pipeline, options):
         # Bad input shows in the first look, and must be said before the screen takes the terminal.
         snapshots = _from(await pipeline.until(lambda _: True), pipeline, options.until_done)
-        if uses_screen(options):
+        if options.uses_screen:
             from ranktop.screen import show
 
             await show(snapshots, pipeline, options)

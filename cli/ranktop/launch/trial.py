@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ranktop.looks import look_at_files
+from ranktop.file_looks import look_at_files
 from ranktop_collectors.errors import BadInput
 from ranktop_collectors.tool import dies_with_parent
 from ranktop_core.diagnosis.exits import describe_status

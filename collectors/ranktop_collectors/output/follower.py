@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ranktop_collectors import clock
+from ranktop_collectors import clock, courtesy
 from ranktop_collectors.files.decoding import Decode, decoder_for
 from ranktop_collectors.output.backlog import Backlog
 from ranktop_collectors.output.reader import FileReader
@@ -134,8 +134,11 @@ class Follower:
             for data in tail.read():
                 began = time.thread_time()
                 self._scan(followed, followed.decode(data) if followed.decode else data)
-                if len(data) == tail.chunk_bytes or time.thread_time() - began > 2 * CHUNK_S:
-                    tail.chunk_bytes = next_chunk_bytes(len(data), time.thread_time() - began)
+                cpu_s = time.thread_time() - began
+                if len(data) == tail.chunk_bytes or cpu_s > 2 * CHUNK_S:
+                    tail.chunk_bytes = next_chunk_bytes(len(data), cpu_s)
+                if cpu_s > CHUNK_S / 2:
+                    courtesy.give_way()
                 if time.monotonic() > deadline:
                     break
             if tail.offset >= tail.backlog_end:
@@ -160,19 +163,23 @@ class Follower:
 
     def _scan(self, followed: Followed, data: bytes) -> None:
         stream, tail = followed.stream, followed.tail
+        # A rank that only repeats another's steps need give no more than where it stands.
+        only_repeats = stream.rank is not None and not self._gives_curves(stream)
         if followed.held is None or not tail.in_backlog:
             self._release(followed)
             is_flood = len(data) > FLOOD_BYTES and len(self.files) > 1
-            gives_curves = self._curve_givers.get((stream.job, stream.attempt), stream.id) == stream.id
             newest = FEW_READINGS if is_flood else READINGS_PER_CHUNK
-            # A few lines of a rank that only repeats another's steps need give no more than where it stands.
-            if not gives_curves and stream.rank is not None and len(data) < FEW_LINES_BYTES:
+            if only_repeats and len(data) < FEW_LINES_BYTES:
                 newest = LATEST_ONLY
             rows = ROWS_IN_A_FLOOD if is_flood and len(data) > 4 * FLOOD_BYTES else ROWS_PER_SCAN
             scan = followed.scanner.feed(data, newest=newest, rows=rows)
+            if tail.offset < tail.size and scan.rows and scan.rows[-1].line > scan.lines:
+                # Only the chunk ends in mid-line.
+                scan = replace(scan, rows=scan.rows[:-1])
             self._tell(followed, scan, backlog=False)
         else:
-            newest = READINGS_PER_CHUNK if tail.backlog_end - tail.offset < FLOOD_BYTES else FEW_READINGS
+            is_end = tail.backlog_end - tail.offset < FLOOD_BYTES
+            newest = FEW_READINGS if only_repeats or not is_end else READINGS_PER_CHUNK
             scan = followed.scanner.feed(data, self._sample_every(stream, tail.backlog_end), newest)
             followed.held.add(scan)
         if any(reading.loss is not None for reading in scan.readings):
@@ -188,9 +195,12 @@ class Follower:
             spacing = partial(self._sample_every, stream, tail.backlog_end)
             self.backlog.add(stream, tail, followed.head, spacing, stream.channel != "plog" and not scan.readings)
 
+    def _gives_curves(self, stream: Stream) -> bool:
+        return self._curve_givers.get((stream.job, stream.attempt), stream.id) == stream.id
+
     def _sample_every(self, stream: Stream, file_bytes: int) -> int:
-        gives_curves = self._curve_givers.get((stream.job, stream.attempt), stream.id) == stream.id
-        return 0 if stream.channel == "plog" else 1 + file_bytes // (CURVE_SAMPLES if gives_curves else OTHER_SAMPLES)
+        samples = CURVE_SAMPLES if self._gives_curves(stream) else OTHER_SAMPLES
+        return 0 if stream.channel == "plog" else 1 + file_bytes // samples
 
     def _tell(self, followed: Followed, scan: Scan, backlog: bool) -> None:
         stream, modified_at = followed.stream, clock.from_wall(followed.tail.modified_at)

@@ -6,17 +6,12 @@ import os
 import re
 from typing import NamedTuple
 
-from ranktop_core.events import Sample
 from ranktop_core.identity import ProcessId
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _FORKED_WITHOUT_EXEC = 0x40
 _KERNEL_THREAD = 0x200000
-_SLEEPS = re.compile(rb"\nvoluntary_ctxt_switches:\s*(\d+)")
-_IN_WRITE = re.compile("pipe_write|tty_write|wait_woken")
-# write and writev, on x86-64 and on aarch64
-_WRITE_CALLS = (b"1", b"20") if os.uname().machine == "x86_64" else (b"64", b"66")
 
 
 class Stat(NamedTuple):
@@ -76,7 +71,11 @@ def descriptors(pid: int) -> dict[int, str]:
 
 
 def read_stat(pid: int) -> Stat | None:
-    head, _, tail = (read(f"/proc/{pid}/stat") or b"").rpartition(b")")
+    return parse_stat(read(f"/proc/{pid}/stat") or b"")
+
+
+def parse_stat(text: bytes) -> Stat | None:
+    head, _, tail = text.rpartition(b")")
     f = tail.split()
     if len(f) < 22:
         return None
@@ -106,29 +105,3 @@ def folder_owner(pid: int) -> int | None:
         return os.stat(f"/proc/{pid}").st_uid
     except OSError:
         return None
-
-
-def sample(process: ProcessId, stat: Stat) -> Sample:
-    main = f"/proc/{process.pid}/task/{process.pid}"
-    times = (read(f"{main}/schedstat") or b"").split()
-    cpu_s = int(times[0]) / 1e9 if times and times[0] != b"0" else _main_cpu_s(main)
-    sleeps = _SLEEPS.search(read(f"{main}/status", 1 << 14) or b"")
-    wchan = (read(f"{main}/wchan") or b"0").decode(errors="replace")
-    main_io, io = (read(f"{main}/io") or b"").split(), (read(f"/proc/{process.pid}/io") or b"").split()
-    call = (read(f"{main}/syscall") or b"").split() if _IN_WRITE.search(wchan) else []
-    return Sample(
-        process, stat.state, stat.cpu_s, stat.rss_mib, cpu_s, cpu_s + (int(times[1]) / 1e9 if times else 0),
-        # Sandboxed kernels count no sleeps; there, any use of the CPU has to stand for life.
-        main_sleeps=int(sleeps[1]) if sleeps and sleeps[1] != b"0" else round(cpu_s * TICKS_PER_S),
-        wchan=None if wchan == "0" else wchan,
-        main_written=int(main_io[3]) if main_io else None,
-        main_read=int(main_io[1]) if main_io else None,
-        written=int(io[3]) if io else None,
-        children_cpu_s=stat.children_cpu_s,
-        writes_output=len(call) > 1 and call[0] in _WRITE_CALLS and call[1] in (b"0x1", b"0x2"),
-    )  # fmt: skip
-
-
-def _main_cpu_s(main: str) -> float:
-    fields = (read(f"{main}/stat") or b"").rpartition(b")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / TICKS_PER_S if len(fields) > 12 else 0.0

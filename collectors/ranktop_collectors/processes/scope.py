@@ -15,7 +15,7 @@ class Scope:
     def __init__(
         self, pid: int | None = None, demo: str | None = None, run: str | None = None, slurm_job: str | None = None
     ) -> None:
-        self._pid, self._demo = pid, demo
+        self.pid, self._demo = pid, demo
         self._mark = ("RANKTOP_RUN", run) if run else ("SLURM_JOB_ID", slurm_job) if slurm_job else None
         self._job: str | None = None
         self._was_checked = False
@@ -27,11 +27,11 @@ class Scope:
         jobs = {member.job for member in members}
         if self._mark:
             return jobs - {member.job for member in members if self._mark in member.info.env.items()}
-        if self._pid is None:
+        if self.pid is None:
             return set()
-        self._job = self._job or _job_of(self._pid, members, table)
+        self._job = self._job or _job_of(self.pid, members, table)
         if self._job is None and not self._was_checked:
-            _check_may_become_job(self._pid, table.get(self._pid))
+            _check_may_become_job(self.pid, table.get(self.pid))
         self._was_checked = True
         return jobs - {self._job}
 

@@ -23,6 +23,8 @@ from ranktop_core.identity import ProcessId
 YOUNG_S = 5.0
 RECHECKED_PER_SCAN = 16
 PROBE_AGAIN_S = 60.0
+# Reading more processes than this would delay the first frame.
+CROWD = 200
 
 _VARIABLES = re.compile(b"\0(" + "|".join(sorted(ALLOWED_VARIABLES)).encode() + b")=([^\0]*)")
 _GROUP_THREADS = re.compile(
@@ -50,9 +52,25 @@ class ProcessTable:
         self._protected = {1, os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
         self.spawn_indexes: dict[ProcessId, int] = {}
         self.changed = True
+        self.is_partial = False
+
+    def scan_likeliest(self, named: int | None) -> dict[int, ProcessInfo]:
+        """For the first scan. In a crowd it reads only the Pythons, and the kin by which their part is judged."""
+        pids, now = psutil.pids(), clock.now()
+        if len(pids) <= CROWD:
+            return self.scan(())
+        self.is_partial = True
+        due = [named, *(pid for pid in pids if _PYTHON.search(procfs.link(f"/proc/{pid}/exe") or ""))]
+        while due:
+            if (pid := due.pop()) and pid not in self._entries:
+                self._refresh(pid, None, now)
+                if entry := self._entries.get(pid):
+                    due += entry.info.ppid, entry.info.sid
+        return self._infos()
 
     def scan(self, watched: Collection[int]) -> dict[int, ProcessInfo]:
         pids, now = set(psutil.pids()), clock.now()
+        self.is_partial = False
         self._sockets = {}
         self._ignored &= pids
         gone = self._entries.keys() - pids
@@ -65,6 +83,9 @@ class ProcessTable:
             entry = self._entries.get(pid)
             if entry is None or pid in watched or pid in due or entry.info.ppid in gone or _may_change(entry.info, now):
                 self._refresh(pid, entry, now)
+        return self._infos()
+
+    def _infos(self) -> dict[int, ProcessInfo]:
         return {pid: entry.info for pid, entry in self._entries.items()}
 
     def _refresh(self, pid: int, entry: _Entry | None, now: float) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ranktop_collectors import clock
 from ranktop_collectors.processes import procfs
+from ranktop_collectors.processes.counters import Counters
 from ranktop_collectors.processes.memory import MemoryGroup, kernel_oom_line
 from ranktop_collectors.processes.scope import Scope
 from ranktop_collectors.processes.table import ProcessTable
@@ -37,10 +38,11 @@ class Look:
 class ProcessWatcher:
     """Its methods block; one worker thread calls them."""
 
-    def __init__(self, host: str, scope: Scope) -> None:
-        self._host, self._scope = host, scope
+    def __init__(self, host: str, scope: Scope, hurries: bool = False) -> None:
+        """If it `hurries`, the first look at a crowded host leaves most processes to the second."""
+        self._host, self._scope, self._hurries = host, scope, hurries
         self.table = ProcessTable(host)
-        self._roster = Roster()
+        self._roster, self._counters = Roster(), Counters()
         self.members: tuple[Member, ...] = ()
         self.hidden_jobs: BlindSpot | None = None
         self._memory: dict[ProcessId, MemoryGroup] = {}
@@ -59,24 +61,26 @@ class ProcessWatcher:
     def look(self, closely: bool) -> Look:
         """`closely` when a job stands still: then what its helpers do matters too."""
         look, now, before = Look(), clock.now(), self.members
-        stats = {m.info.id: procfs.stat_of(m.info.id) for m in before if m.kind in ("rank", "launcher")}
+        stats = {m.info.id: self._counters.stat(m.info.id) for m in before if m.kind in ("rank", "launcher")}
         has_deaths = any(stat is None or stat.is_dead for stat in stats.values())
-        if has_deaths or self._searched_with != self.driver_pids or now - self._searched_at >= SEARCH_EVERY_S - 0.1:
+        is_due = self.table.is_partial or now - self._searched_at >= SEARCH_EVERY_S - 0.1
+        if is_due or has_deaths or self._searched_with != self.driver_pids:
             look.searched, self._searched_at = self._search(), now
             if look.searched:
-                stats = {process: procfs.stat_of(process) for process in stats}
+                stats = {process: self._counters.stat(process) for process in stats}
                 look.gone = [process for process, stat in stats.items() if stat is None or stat.is_dead]
                 # One that ended during the search must not be announced alive after its end.
                 self.members = tuple(m for m in self.members if m.info.id not in look.gone)
                 look.searched = replace(look.searched, members=self.members)
+                self._counters.keep_open({m.info.id for m in self.members if m.kind == "rank"})
         with_helpers = closely or now - self._helpers_at >= HELPERS_EVERY_S
         self._helpers_at = now if with_helpers else self._helpers_at
         samples: list[Sample] = []
         for member in self.members:
             if member.kind == "rank" or (member.kind != "launcher" and (with_helpers or member.orphaned)):
-                stat = stats.get(member.info.id) or procfs.stat_of(member.info.id)
+                stat = stats.get(member.info.id) or self._counters.stat(member.info.id)
                 if stat and not stat.is_dead:
-                    samples.append(procfs.sample(member.info.id, stat))
+                    samples.append(self._counters.sample(member.info.id, stat))
         if self._memory and now - self._memory_at >= MEMORY_EVERY_S:
             self._available_mib, self._memory_at = next(iter(self._memory.values())).available_mib(), now
         look.sampled = ProcessesSampled(clock.now(), self._host, tuple(samples), self._available_mib)
@@ -91,8 +95,14 @@ class ProcessWatcher:
         in_group = group.new_oom_kills() if end.status or is_alone else None
         return replace(end, oom_evidence=kernel_oom_line(end.process.pid) or in_group)
 
+    def close(self) -> None:
+        self._counters.keep_open(set())
+
     def _search(self) -> HostSearched | None:
-        table = self.table.scan({member.info.id.pid for member in self.members})
+        if self._is_first and self._hurries:
+            table = self.table.scan_likeliest(self._scope.pid)
+        else:
+            table = self.table.scan({member.info.id.pid for member in self.members})
         if not (self.table.changed or self._is_first or self._searched_with != self.driver_pids):
             return None
         self._searched_with = self.driver_pids

@@ -6,7 +6,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Collection
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from ranktop_core.rules.rule import DEFAULT_SPECIFICITY, Rule
@@ -30,12 +30,9 @@ class _BadRule(Exception):
 
 
 def builtin_families() -> dict[str, list[Rule]]:
-    files = sorted((f for f in resources.files("ranktop_core.rules").iterdir() if f.name.endswith(".toml")), key=str)
     return {
-        file.name.removesuffix(".toml"): [
-            _build(table) for table in TomlFile(file.name, file.read_text("utf-8")).data["rule"]
-        ]
-        for file in files
+        file.stem: [_build(table) for table in TomlFile(file.name, file.read_text("utf-8")).data["rule"]]
+        for file in sorted(Path(__file__).parent.glob("*.toml"))
     }
 
 

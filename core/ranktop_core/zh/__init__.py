@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from ranktop_core.tomlfile import TomlFile
@@ -38,4 +38,4 @@ def rules() -> dict[str, dict[str, str]]:
 
 
 def _read(name: str) -> dict[str, Any]:
-    return TomlFile(name, resources.files(__name__).joinpath(name).read_text("utf-8")).data
+    return TomlFile(name, Path(__file__).with_name(name).read_text("utf-8")).data

@@ -1,0 +1,74 @@
+"""Samples what a process and its main thread have done so far."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+from ranktop_collectors.processes import procfs
+from ranktop_collectors.processes.procfs import TICKS_PER_S, Stat
+from ranktop_core.events import Sample
+from ranktop_core.identity import ProcessId
+
+# Opening a file of /proc costs as much as reading it. This many serve sixteen ranks.
+FILES_KEPT_OPEN = 96
+_FILE_BYTES = 1 << 14
+_SLEEPS = re.compile(rb"\nvoluntary_ctxt_switches:\s*(\d+)")
+_IN_WRITE = re.compile("pipe_write|tty_write|wait_woken")
+# write and writev, on x86-64 and on aarch64
+_WRITE_CALLS = (b"1", b"20") if os.uname().machine == "x86_64" else (b"64", b"66")
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._kept: dict[ProcessId, dict[str, int]] = {}
+
+    def keep_open(self, processes: set[ProcessId]) -> None:
+        """The files of these, and of no others."""
+        for process in self._kept.keys() - processes:
+            for descriptor in self._kept.pop(process).values():
+                os.close(descriptor)
+        for process in processes:
+            self._kept.setdefault(process, {})
+
+    def stat(self, process: ProcessId) -> Stat | None:
+        """`None` if the pid is free, or is now another process's."""
+        stat = procfs.parse_stat(self._read(process, "stat"))
+        return stat if stat and stat.start_ticks == process.start_ticks else None
+
+    def sample(self, process: ProcessId, stat: Stat) -> Sample:
+        def of_main(name: str) -> bytes:
+            return self._read(process, f"task/{process.pid}/{name}")
+
+        times = of_main("schedstat").split()
+        cpu_s = int(times[0]) / 1e9 if times and times[0] != b"0" else _cpu_s(of_main("stat"))
+        sleeps = _SLEEPS.search(of_main("status"))
+        wchan = (of_main("wchan") or b"0").decode(errors="replace")
+        main_io, io = of_main("io").split(), self._read(process, "io").split()
+        call = of_main("syscall").split() if _IN_WRITE.search(wchan) else []
+        return Sample(
+            process, stat.state, stat.cpu_s, stat.rss_mib, cpu_s, cpu_s + (int(times[1]) / 1e9 if times else 0),
+            # Sandboxed kernels count no sleeps; there, any use of the CPU has to stand for life.
+            main_sleeps=int(sleeps[1]) if sleeps and sleeps[1] != b"0" else round(cpu_s * TICKS_PER_S),
+            wchan=None if wchan == "0" else wchan,
+            main_written=int(main_io[3]) if main_io else None,
+            main_read=int(main_io[1]) if main_io else None,
+            written=int(io[3]) if io else None,
+            children_cpu_s=stat.children_cpu_s,
+            writes_output=len(call) > 1 and call[0] in _WRITE_CALLS and call[1] in (b"0x1", b"0x2"),
+        )  # fmt: skip
+
+    def _read(self, process: ProcessId, name: str) -> bytes:
+        kept, path = self._kept.get(process), f"/proc/{process.pid}/{name}"
+        with contextlib.suppress(OSError):
+            if kept is not None and name not in kept and sum(map(len, self._kept.values())) < FILES_KEPT_OPEN:
+                kept[name] = os.open(path, os.O_RDONLY)
+            if kept and name in kept:
+                return os.pread(kept[name], _FILE_BYTES, 0)
+        return procfs.read(path, _FILE_BYTES) or b""
+
+
+def _cpu_s(stat: bytes) -> float:
+    parsed = procfs.parse_stat(stat)
+    return parsed.cpu_s if parsed else 0.0

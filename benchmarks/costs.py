@@ -12,7 +12,7 @@ import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 
 import psutil
 from costs_job import write_log
@@ -21,6 +21,7 @@ from costs_rig import RANKTOP, Job, Meter, Screen, compile_as_installed, cost_of
 RANKS = 8
 FLOOD_LINES_S = 50_000
 SETTLE_S = 4
+TURN_S = 3
 # A job whose own step time varies by more than this proves nothing.
 NOISY = 1.15
 HELP_PAGE = re.compile(r"Esc back")
@@ -82,10 +83,12 @@ class Bench:
             return max(opened, ours.answer_s("?", lambda text: not HELP_PAGE.search(text))), ours.memory_mb
 
         with Job(self.folder, "tracebacks", FLOOD_LINES_S / RANKS) as job, Screen(job.watch) as ours:
-            early_mb = self._run(ours, look=lambda: ours.memory_mb)[-1]
-            figures = {"tracebacks_kb": ours.output_kb_s, "early_mb": early_mb}
-            answers, memory = zip(*self._run(look=open_and_close_help))
-            return {**figures, "key_ms": 1000 * max(answers), "late_mb": memory[-1]}
+            self._run(ours)
+            figures = {"tracebacks_kb": ours.output_kb_s}
+            # The first of these turns fills the panes and the caches.
+            turns = [self._run(look=open_and_close_help) for _ in range(3)]
+            key_ms = 1000 * max(answer_s for turn in turns for answer_s, _ in turn)
+            return {**figures, "key_ms": key_ms, "early_mb": turns[0][-1][1], "late_mb": turns[-1][-1][1]}
 
     def quiet(self):
         with Job(self.folder, self.sample, 0) as job, Screen(job.watch) as ours:
@@ -125,19 +128,20 @@ class Bench:
     def gloo(self):
         def step_ms():
             began, steps = time.monotonic(), job.logs[0].read_bytes().count(b"\n")
-            time.sleep(self.seconds / 4)
+            time.sleep(TURN_S)
             return 1000 * (time.monotonic() - began) / max(1, job.logs[0].read_bytes().count(b"\n") - steps)
 
         watched, unwatched = [], []
         with Job(self.folder, "gloo", ranks=2) as job:
             seconds_until(lambda: b"step 20 " in job.logs[0].read_bytes(), 0.2)
-            for _ in range(3):
+            for _ in range(4 if self.options.quick else 12):
                 unwatched.append(step_ms())
                 with Screen(job.watch):
-                    time.sleep(SETTLE_S)
+                    time.sleep(SETTLE_S / 2)
                     watched.append(step_ms())
-        noise = 1 + (max(unwatched) - min(unwatched)) / median(unwatched)
-        return {"watched_ms": median(watched), "unwatched_ms": median(unwatched), "noise": noise}
+        ratios = [one / other for one, other in zip(watched, unwatched)]
+        noise = 1 + 2 * stdev(ratios) / math.sqrt(len(ratios))
+        return {"watched_ms": mean(watched), "unwatched_ms": mean(unwatched), "noise": noise}
 
     def _run(self, *meters, look=lambda: None):
         time.sleep(SETTLE_S if meters else 0)

@@ -9,7 +9,6 @@ import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -99,7 +98,7 @@ class Player:
     def _with_note_of_cut(self, snapshot: Snapshot) -> Snapshot:
         reason = say("The recording was cut short here, by a crash or a full disk, or is still being written.")
         spot = BlindSpot("recording", reason, say("Read the job's logs for what came later."))
-        return replace(snapshot, blind_spots=(spot, *snapshot.blind_spots)) if self._recording.is_cut else snapshot
+        return snapshot.with_blind_spots(spot) if self._recording.is_cut else snapshot
 
 
 @contextlib.asynccontextmanager

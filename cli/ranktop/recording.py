@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import replace
 
 from ranktop.arguments import Options
 from ranktop.pipeline import Pipeline
-from ranktop_core.snapshot import Snapshot
 from ranktop_core.wire.own_rules import OwnRules
 
 
@@ -24,13 +22,8 @@ async def recorded(pipeline: Pipeline, options: Options) -> AsyncIterator[None]:
         options.record, options.record_limit << 20, OwnRules.of(settings.knowledge), settings.stall_after
     )
 
-    def with_trouble(snapshot: Snapshot) -> Snapshot:
-        return (
-            replace(snapshot, blind_spots=(recorder.trouble, *snapshot.blind_spots)) if recorder.trouble else snapshot
-        )
-
     pipeline.on_event = recorder.add
-    pipeline.observers.append(with_trouble)
+    pipeline.observers.append(lambda snapshot: snapshot.with_blind_spots(recorder.trouble))
     try:
         yield
     finally:

@@ -1,5 +1,13 @@
 """The one error that reaches the user as a line of text."""
 
+from ranktop_core.identity import Pid
+from ranktop_core.words import say
+
 
 class BadInput(Exception):
     """The message says what is wrong and names the next step."""
+
+
+def refuse_bare_pid(pid: Pid, sees_all_hosts: bool) -> None:
+    if pid.host is None and not sees_all_hosts:
+        raise BadInput(say("A host that is out of reach may have a pid {pid} too. Give it as HOST:PID.", pid=pid))

@@ -52,10 +52,12 @@ class LocalSignaller:
         free = [str(port) for port in sorted(ports - {listener.port for listener in taken})]
         lines = [say("Ports now free: {ports}.", ports=", ".join(free))] if free else []
         for device, problem in await self._devices_after(targets):
-            amount = size(device.memory_used_mib or 0)
             if problem:
                 busy.append(problem)
+            elif device.memory_used_mib is None:
+                lines.append(say("{device}: released.", device=device.id.label))
             else:
+                amount = size(device.memory_used_mib)
                 lines.append(say("{device}: released; {amount} is in use now.", device=device.id.label, amount=amount))
         all_ended = all(self._outcome(target).result == "ended" for target in targets)
         return Freed((*lines, *busy, *filter(None, [self._log_problem])), all_ended and not busy)

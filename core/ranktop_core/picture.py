@@ -16,6 +16,7 @@ from ranktop_core.jobs.judgement import Circumstances
 from ranktop_core.jobs.live import judge_live
 from ranktop_core.jobs.logs_only import judge_logs
 from ranktop_core.jobs.notices import early_warnings
+from ranktop_core.jobs.relaunch import set_earlier_runs_aside
 from ranktop_core.jobs.track import JobTrack
 from ranktop_core.jobs.view import job_view
 from ranktop_core.jobs.wishes import Wishes
@@ -96,6 +97,7 @@ class Picture:
         )
 
     def _view(self, job: JobTrack) -> JobView:
+        set_earlier_runs_aside(job)
         holdings = self._holdings(job)
         loads = {device.id: device.utilization_percent for device in self._devices}
         utilization = {n: load for n, held in holdings.items() if (load := loads.get(held.device)) is not None}

@@ -5,7 +5,7 @@ What is unknown is `None`, never zero. All text is already cleaned, except `LogL
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ranktop_core.history import History
@@ -273,3 +273,7 @@ class Snapshot:
     """Where jobs were looked for. `None` until the first search is done."""
     simulated: str | None = None
     """What is not real in this picture. It must be shown."""
+
+    def with_blind_spots(self, *spots: BlindSpot | None) -> Snapshot:
+        """They come before the others."""
+        return replace(self, blind_spots=(*filter(None, spots), *self.blind_spots)) if any(spots) else self

@@ -158,3 +158,13 @@ def test_a_read_only_agent_signals_nothing(bystander):
     with agent("--read-only") as ask:
         assert "read-only" in ask(messages.Signal((target,), "SIGKILL")).error
     assert is_alive(process)
+
+
+def test_a_watch_without_a_screen_starts_agents_that_cannot_signal():
+    command = [*RANKTOP, "watch", "--hosts", "a", *VIA]
+    with psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as watch:
+        try:
+            agents = wait_for(lambda: [line for child in watch.children() if "agent" in (line := str(child.cmdline()))])
+        finally:
+            watch.terminate()
+    assert "--read-only" in agents[0]

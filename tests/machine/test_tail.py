@@ -88,3 +88,15 @@ async def test_a_read_that_never_returns_is_a_blind_spot_and_the_other_files_go_
     mount_is_back.set()
     assert [type(event) for event in events] == [SightChanged, LogScanned]
     assert "stale.log does not return" in events[0].spot.reason
+
+
+async def test_a_line_that_only_the_chunk_cuts_is_not_shown_in_half(log):
+    files, tail, line = follower.Follower(knowledge()), Tail(log.name), b"the data service does not answer"
+    files.follow(Stream("log", "train.log", "job"), tail)
+    tail.chunk_bytes = 50
+    log.write((line + b"\n") * 4 + b"still being writ")
+    rows = []
+    while tail.offset < os.path.getsize(log.name):
+        rows += [row.raw for event in await files.poll() for row in event.scan.rows]
+    files.close()
+    assert rows == [*[line] * 4, b"still being writ"]

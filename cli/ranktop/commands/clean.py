@@ -7,7 +7,7 @@ from ranktop.config import load_settings
 from ranktop.looks import live_pipeline, look_at_host
 from ranktop.printing import blind_spot_lines, print_lines
 from ranktop.signalling import carry_out, preview
-from ranktop_collectors.errors import BadInput
+from ranktop_collectors.errors import refuse_bare_pid
 from ranktop_core.cleanup import plan_leftovers
 from ranktop_core.identity import Pid
 from ranktop_core.snapshot import Snapshot
@@ -19,10 +19,7 @@ async def run(options: Options) -> int:
         snapshot = await look_at_host(pipeline, settle_leftovers=not options.pids)
         plan = plan_leftovers(snapshot)
         for pid in options.pids:
-            if pid.host is None and not all(host.reachable for host in snapshot.hosts):
-                raise BadInput(
-                    say("A host that is out of reach may have a pid {pid} too. Give it as HOST:PID.", pid=pid)
-                )
+            refuse_bare_pid(pid, all(host.reachable for host in snapshot.hosts))
         named = {pid: [target for target in plan.targets if pid.names(target.process)] for pid in options.pids}
         picked = [targets[0] for targets in named.values() if len(targets) == 1]
         chosen = [target for target in plan.targets if target in picked] if named else list(plan.preselected)

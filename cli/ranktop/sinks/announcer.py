@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from ranktop.pipeline import Pipeline
 from ranktop.printing import print_lines
@@ -33,7 +32,7 @@ class Announcer:
         failures = self._failures()
         if self._prints_failures and self._pipeline.ring is None:
             self._print(failures)
-        return replace(snapshot, blind_spots=(*failures, *snapshot.blind_spots)) if failures else snapshot
+        return snapshot.with_blind_spots(*failures)
 
     def command_ended(self, name: str, status: int) -> None:
         """For `ranktop run`, once the screen has closed."""

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ranktop_collectors import clock
-from ranktop_collectors.errors import BadInput
+from ranktop_collectors.errors import BadInput, refuse_bare_pid
 from ranktop_collectors.remote.introduction import own_greeting
 from ranktop_collectors.remote.link import Link
 from ranktop_collectors.remote.reader import RemoteReader
@@ -126,10 +126,7 @@ class Cluster:
             )
         if self._pid is None:
             return
-        if self._pid.host is None and not all(link.is_reachable for link in links):
-            raise BadInput(
-                say("A host that is out of reach may have a pid {pid} too. Give it as HOST:PID.", pid=self._pid)
-            )
+        refuse_bare_pid(self._pid, all(link.is_reachable for link in links))
         members = (member for search in self._searches.values() for member in search.members)
         jobs = {member.job for member in members if self._pid.names(member.info.id)}
         if not jobs:

@@ -74,6 +74,10 @@ class Error:
     def evidence(self) -> tuple[Evidence, ...]:
         return tuple(self.log.evidence(*quote) for quote in self.incident.quotes)
 
+    @property
+    def is_of_earlier_run(self) -> bool:
+        return self.survived and self.incident.line <= self.log.earlier_run_end
+
     def precedes(self, other: Error) -> bool:
         if self.log is other.log:
             return self.incident.line < other.incident.line
@@ -161,7 +165,7 @@ def _restart_lines(log: StreamLog) -> list[int]:
     restarts = [fact.line for fact in log.facts.values() if fact.kind == "restart"]
     last_failure = {(fact.size, fact.speaker.host): fact.line for fact in failures}
     lines = [
-        _end_of_summary(log, fact.line)
+        end_of_summary(log, fact.line)
         for fact in failures
         if (fact.size is not None and last_failure[fact.size, fact.speaker.host] > fact.line)
         or any(line > fact.line for line in restarts)
@@ -170,7 +174,7 @@ def _restart_lines(log: StreamLog) -> list[int]:
     return lines if len(lines) >= len(log.attempt_starts) else log.attempt_starts
 
 
-def _end_of_summary(log: StreamLog, failure_line: int) -> int:
+def end_of_summary(log: StreamLog, failure_line: int) -> int:
     later = (fact for fact in log.facts.values() if fact.line > failure_line)
     summary = takewhile(lambda fact: fact.kind in ("listed", "root-cause", "exit"), later)
     return max((fact.line for fact in summary), default=failure_line)

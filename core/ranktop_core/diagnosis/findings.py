@@ -53,7 +53,7 @@ def fold_findings(case: Case, verdict: Verdict | None, lead: Error | None) -> li
     groups: dict[tuple[object, ...], list[Error]] = defaultdict(list)
     for error in case.errors:
         if error.rule.id not in _SAY_NOTHING or error is lead:
-            groups[kind_of(error), error.survived, error.attempt].append(error)
+            groups[kind_of(error), error.survived, error.is_of_earlier_run, error.attempt].append(error)
     findings = _shutdown_findings(case, verdict) if verdict else []
     for group in groups.values():
         first = group[0]
@@ -65,14 +65,16 @@ def fold_findings(case: Case, verdict: Verdict | None, lead: Error | None) -> li
         elif role == "cause" and verdict and (first.rule.is_vague or first.rule.category == "external_signal"):
             role = "follow-on"
         summary = headline(first)
+        if first.is_of_earlier_run:
+            summary = say("{error} (in an earlier run)", error=summary)
+        elif first.survived and role == "warning":
+            summary = say("{error} (the job went on)", error=summary)
         findings.append(
             Finding(
                 rule=first.rule.id,
                 role=role,
                 category=first.rule.category,
-                summary=say("{error} (the job went on)", error=summary)
-                if first.survived and role == "warning"
-                else summary,
+                summary=summary,
                 fix=first.rule.fix,
                 ranks=tuple(sorted({error.rank for error in group if error.rank is not None})),
                 count=sum(error.count for error in group),

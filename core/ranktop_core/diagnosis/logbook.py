@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ranktop_core.events import Earlier, LogScanned, Stream
 from ranktop_core.logs.digest import incident_key, keep_fact
@@ -47,7 +48,10 @@ class StreamLog:
     lines_before: int | None = None
     """How many lie before line 1, once they have all been read."""
     outlived: dict[object, Entry] = field(default_factory=dict)
-    """Errors from before line 1 that training went on after. They are kept apart, so no verdict can rest on them."""
+    """An earlier run's errors, and those before line 1 that training went on after. No verdict can rest on them."""
+    backlog_lines: int = 0
+    earlier_run_end: float = -math.inf
+    """The last line that is known to be an earlier run's."""
 
     @property
     def entries(self) -> list[Entry]:
@@ -80,6 +84,10 @@ class LogBook:
             self._add_earlier(log, scan, event.earlier)
             return
         at = None if event.backlog else event.at
+        if event.backlog:
+            log.backlog_lines = scan.lines
+        if log.earlier_run_end > 0:
+            scan = _without_earlier_run(log, scan)
         read_at = {entry.first.line: entry.at for entry in log.unfinished}
         changed = scan.incidents or scan.facts or list(scan.unfinished) != [entry.first for entry in log.unfinished]
         # Progress can clear an error only until enough of it has followed.
@@ -93,6 +101,15 @@ class LogBook:
         for fact in scan.facts:
             keep_fact(log.facts, fact)
 
+    def end_earlier_run(self, log: StreamLog, line: int) -> None:
+        log.earlier_run_end = max(log.earlier_run_end, line)
+        for entry in (entry for entry in log.entries if entry.last.line <= line):
+            log.outlived.setdefault(incident_key(entry.first, len(log.outlived)), entry)
+        log.closed = {key: entry for key, entry in log.closed.items() if entry.last.line > line}
+        log.unfinished = [entry for entry in log.unfinished if entry.last.line > line]
+        log.facts = {key: fact for key, fact in log.facts.items() if fact.line > line}
+        self.version += 1
+
     def _add_earlier(self, log: StreamLog, scan: Scan, earlier: Earlier) -> None:
         """Blocks come newest first, so all the training that followed one is known by now."""
         room = READINGS_PER_CHUNK - len(log.progress_lines)
@@ -105,7 +122,8 @@ class LogBook:
         _put_before(log.outlived, outlived)
         _put_before(log.closed, standing)
         facts: dict[object, Fact] = {}
-        kept = [f for f in scan.facts if f.kind in _LASTING_FACTS or log.progress_after(f.line) < STEPS_THAT_OUTLIVE]
+        of_this_run = (fact for fact in scan.facts if fact.line > log.earlier_run_end)
+        kept = [f for f in of_this_run if f.kind in _LASTING_FACTS or log.progress_after(f.line) < STEPS_THAT_OUTLIVE]
         for fact in (*kept, *log.facts.values()) if kept else ():
             keep_fact(facts, fact)
         log.facts = facts or log.facts
@@ -113,12 +131,23 @@ class LogBook:
             self.version += 1
 
     def _is_outlived(self, log: StreamLog, incident: Incident) -> bool:
+        if incident.line <= log.earlier_run_end:
+            return True
         if log.progress_after(incident.line) >= STEPS_THAT_OUTLIVE:
             # What stdout had buffered can follow an uncaught error.
             return not incident.fatal or log.progress_lines[-1] - incident.line > LINES_BUFFERED
         # plog shows no steps, but it is dated.
         erred_at, stepped_at = printed_time(incident.quotes[0].text), printed_time(self._last_step_text)
         return erred_at is not None and stepped_at is not None and stepped_at - erred_at > OUTLIVED_AFTER_S
+
+
+def _without_earlier_run(log: StreamLog, scan: Scan) -> Scan:
+    """Its last errors were still open to more lines, so they are told again."""
+    incidents, unfinished = (
+        tuple(incident for incident in told if incident.line > log.earlier_run_end)
+        for told in (scan.incidents, scan.unfinished)
+    )
+    return replace(scan, incidents=incidents, unfinished=unfinished)
 
 
 def _put_before(entries: dict[object, Entry], older: dict[object, Entry]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ranktop_core.diagnosis.case import Error
 from ranktop_core.diagnosis.verdict import Choice, choose_verdict, failed_attempts
 from ranktop_core.jobs.judgement import Circumstances, Judgement
+from ranktop_core.jobs.relaunch import unasked_ranks
 from ranktop_core.jobs.standstill import Standstill
 from ranktop_core.jobs.track import JobTrack
 from ranktop_core.snapshot import JobState, RankState
@@ -117,6 +118,7 @@ def _judge_failure(job: JobTrack, around: Circumstances, quiet_s: float) -> Judg
         # torch puts the rank before a traceback only when nothing caught it.
         is_dying = any(e.incident.fatal and e.incident.speaker.rank is not None for e in fresh)
         settled = all(now - (e.at or 0) >= SETTLE_S for e in fresh[:1])
+        settled &= now - job.pace.attached_at >= STACKS_WAIT_S or not unasked_ranks(job)
         if not fresh or not settled or quiet_s < min(job.threshold_s, AFTERMATH_S if is_dying else job.threshold_s):
             return None
     choice = _first_cause(job)

@@ -191,7 +191,12 @@ class JobTrack:
         if event.stream not in self.output.book.streams:
             return
         self.output.book.add(event)
-        stream = self.output.book.streams[event.stream].stream
+        log = self.output.book.streams[event.stream]
+        stream, of_this_run = log.stream, event
+        if event.backlog and not event.earlier and self._predates_ranks(event, stream):
+            self.output.book.end_earlier_run(log, event.scan.lines)
+        if event.backlog and log.earlier_run_end >= log.backlog_lines:
+            of_this_run = replace(event, scan=replace(event.scan, readings=()))
         if event.backlog and event.modified_at and stream.channel != "plog" and event.scan.lines + len(event.scan.rows):
             self.last_written_at = max(self.last_written_at or 0, event.modified_at)
         if any(fact.kind == "identity" for fact in event.scan.facts) and any(member.guessed for member in self.members):
@@ -200,8 +205,15 @@ class JobTrack:
         case = self._case if self._case and is_crowded else self.case
         # A log's earlier part says where training stands only if nothing newer does.
         if not event.earlier or not (self.output.training.steps_seen or self.first_failure):
-            self.output.route(event, case.directory)
+            self.output.route(of_this_run, case.directory)
         self.chronicle.add(event, stream, self.output.training)
+
+    def _predates_ranks(self, event: LogScanned, stream: Stream) -> bool:
+        if self.attempt or event.modified_at is None or not self.ranks:
+            return False
+        # A rank that is gone may have written before the others began.
+        is_whole = stream.rank in self.ranks or not self.absent_ranks()
+        return is_whole and all(event.modified_at <= rank.member.info.started_at for rank in self.ranks.values())
 
     def tick(self, now: float) -> None:
         training, live = self.output.training, self.live

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ranktop_core.identity import ProcessId
 from ranktop_core.jobs.judgement import Circumstances, Judgement
+from ranktop_core.jobs.relaunch import unasked_ranks
 from ranktop_core.jobs.track import JobTrack
 from ranktop_core.stalls.vitals import STACKS_TO_JUDGE, Vitals
 
@@ -34,6 +35,7 @@ class Wishes:
         if job.key in self._asked:
             self._asked.remove(job.key)
             self.processes.update({rank.member.info.id: 1 for rank in job.live.values()})
+        self.processes.update({rank.member.info.id: 1 for rank in unasked_ranks(job)})
         was_quiet_before = pace.moved_at is None and now - (job.last_written_at or now) >= threshold_s / 3
         looks_stuck = was_quiet_before and now - pace.attached_at >= 1.5
         if not (looks_stuck or pace.needs_stacks(now, threshold_s, job.output.training.print_gap_s)):

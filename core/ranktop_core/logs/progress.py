@@ -95,7 +95,7 @@ _SKIPPED = _forms(("skipp|overflow", r"skipped iterations: {0,9}[1-9]|overflow c
 _NEW_SCALE = _forms(("skipping", rf"skipping step\. attempted loss scale: [\d.]{{1,30}}, reducing to {_NUMBER}"))
 _THROUGHPUT = _forms(
     (
-        "throughput|persec|s/s|ps|吞吐",
+        "throughput|persec|s/s|tps|wps|fps|吞吐",
         rf"(?:throughput(?: per \w+ \([\w/]+\))?|currsamplespersec|samples/sec|tokens/s(?:ec)?"
         rf"|\btps|\bwps|fps(?:@all)?|吞吐量?){_IS}{_NUMBER}",
     ),
@@ -104,7 +104,7 @@ _THROUGHPUT = _forms(
 _STEP_MS = _forms(("time", rf"(?:elapsed time per iteration \(ms\)|per_step_time){_IS}{_NUMBER}"))
 _STEP_S = _forms(
     (
-        "tim|speed",
+        "iter time|step_tim|step time|speed",
         rf"(?:iter time(?: \(s\))?|step[_ ]time|train_speed\(s/it\)|train_step_timing in s){_IS}{_NUMBER}(?! ?ms)",
     )
 )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ranktop_core.history import History
 from ranktop_core.snapshot import JobView, Snapshot, Verdict
 
 AlertKind = Literal["verdict", "restart", "recovery", "unseen", "end"]
@@ -179,6 +180,9 @@ class Alerts:
             if kind := self._stories[job.key].follow(job, snapshot, is_last):
                 alerts.append(Alert(kind, job, snapshot, has_ended(job)))
         self._stories = {key: s for key, s in self._stories.items() if now - s.seen_at < ABSENT_JOBS_KEPT_S}
+        for story in self._stories.values():
+            if story.seen_at < now and story.job.ranks:
+                story.job = _without_bulk(story.job)
         return alerts
 
     def _take_over(self, job: JobView, snapshot: Snapshot) -> list[Alert]:
@@ -202,6 +206,11 @@ class Alerts:
 
 def has_ended(job: JobView) -> bool:
     return job.state in ("finished", "failed") and not _has_processes(job)
+
+
+def _without_bulk(job: JobView) -> JobView:
+    """A crash loop leaves hundreds of jobs in an hour."""
+    return replace(job, ranks=(), log=(), sources=(), stacks=(), history=History())
 
 
 def _is_cut_off(job: JobView, snapshot: Snapshot) -> bool:

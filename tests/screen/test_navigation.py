@@ -1,8 +1,10 @@
+import gc
 from dataclasses import replace
 
 import pytest
 from rich.cells import cell_len
 from textual import events
+from textual.strip import Strip
 
 from ranktop_core.snapshot import BlindSpot, Evidence, Finding
 from ranktop_tui.charts import ChartsScreen
@@ -180,3 +182,18 @@ async def test_text_from_outside_is_plain_in_every_view():
             assert {cell_len(line) for line in user.lines} == {161}
             await user.press(*("[/data" if key == ":" else ["escape"]))
         await user.until(lambda: "Show job [/data/ckpt]" in user.lines[4])
+
+
+async def test_closed_screens_leave_none_of_their_rows_behind():
+    async def strips_after_ten_visits():
+        for key in ["enter", "question_mark"] * 5:
+            await user.press(key)
+            user.app.export_screenshot()  # With no terminal, nothing else renders the screen.
+            await user.press("escape")
+        await user.pilot.pause()
+        gc.collect()
+        return sum(type(item) is Strip for item in gc.get_objects())
+
+    async with watching(TWO_JOBS) as user:
+        before = await strips_after_ten_visits()
+        assert await strips_after_ten_visits() < before + 3 * len(user.lines)

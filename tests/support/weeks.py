@@ -5,6 +5,7 @@ import sys
 import types
 
 from ranktop_core import events
+from ranktop_core.alerts import Alerts
 from ranktop_core.discovery.member import Member, ProcessInfo
 from ranktop_core.identity import DeviceId, ProcessId
 from ranktop_core.logs.scanner import Scanner
@@ -31,8 +32,13 @@ def size_of(root):
 class Weeks:
     def __init__(self, ticks_a_run):
         self.monitor, self.now, self._ticks_a_run = Monitor(knowledge().rules), START, ticks_a_run
+        self.alerts = Alerts()
         self._runs = self._step = 0
         self._console = self._opened("long", "console", None, None)
+
+    @property
+    def held_bytes(self):
+        return size_of((self.monitor, self.alerts))
 
     def one_run(self):
         """An attempt of the long job, and a whole short one."""
@@ -89,3 +95,4 @@ class Weeks:
             apply(events.StackSampled(self.now, process, (Frame("train", "t.py", step),)))
         apply(events.Tick(self.now))
         self.snapshot = self.monitor.snapshot()
+        self.alerts.due(self.snapshot)

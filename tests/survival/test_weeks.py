@@ -1,14 +1,14 @@
-from support.weeks import Weeks, size_of
+from support.weeks import Weeks
 
 
 def test_endless_restarts_and_short_jobs_take_no_more_memory_after_a_while():
     weeks = Weeks(ticks_a_run=4)
     for _ in range(60):
         weeks.one_run()
-    settled = size_of(weeks.monitor)
+    settled = weeks.held_bytes
     for _ in range(60):
         snapshot = weeks.one_run()
-    assert size_of(weeks.monitor) < 1.08 * settled, "only the charts may still be filling up"
+    assert weeks.held_bytes < 1.08 * settled, "only the charts may still be filling up"
     (long,) = [job for job in snapshot.jobs if job.key == "long"]
     assert long.attempt == 120
     assert len(long.blind_spots) < 10

@@ -68,6 +68,8 @@ class CanvasScreen(Screen[None], inherit_bindings=False):
     """A screen that is a function from its size to rows."""
 
     WHEEL_ROWS = 3
+    # The canvas hides the background. If Textual styled it, its cache would keep that of 1,024 closed screens.
+    BLANK = True
 
     class Painted(Message):
         def __init__(self, sent_bytes: int) -> None:

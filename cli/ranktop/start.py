@@ -6,6 +6,8 @@ import gc
 import threading
 
 START_UP_S = 1.5
+# At Python's usual 700, a flood sets off a full collection every few seconds.
+COLLECT_AFTER_OBJECTS = 5000
 
 
 def start() -> int:
@@ -21,4 +23,5 @@ def start() -> int:
 def _settle() -> None:
     # Nearly all that was made so far is made to last, and one pass over it would hold up a key for 100 ms.
     gc.freeze()
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     gc.enable()

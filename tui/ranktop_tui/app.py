@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import importlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from typing import Any
@@ -21,18 +22,9 @@ from ranktop_core.snapshot import JobView, Snapshot
 from ranktop_core.text import clean_text, shorten
 from ranktop_core.words import say
 from ranktop_tui.canvas import CanvasScreen
-from ranktop_tui.charts import ChartsScreen
-from ranktop_tui.details import details
-from ranktop_tui.devices import device_rows
-from ranktop_tui.findings import FindingsScreen
-from ranktop_tui.help import help_page
 from ranktop_tui.look import Look, is_utf8, locale_is_utf8, terminal_encoding
-from ranktop_tui.map_screen import MapScreen
-from ranktop_tui.merged import MergedScreen
 from ranktop_tui.overview import Overview
 from ranktop_tui.page import Page
-from ranktop_tui.picker import JobPicker
-from ranktop_tui.processes import ProcessTree
 from ranktop_tui.signal_dialog import ReviewWanted, SignalDialog
 from ranktop_tui.stacks import stacks
 from ranktop_tui.view import View
@@ -42,20 +34,8 @@ BYTES_PER_S = 32_000
 LONGEST_PAUSE_S = 3.0
 STACKS_EVERY_S = 3.0
 MESSAGE_S = 15.0
+OTHER_SCREENS_AFTER_S = 0.3
 SAVE_TITLE, RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
-
-SCREENS: dict[str, Callable[[View], CanvasScreen | None]] = {
-    "details": lambda view: Page(view, details),
-    "stacks": lambda view: Page(view, stacks),
-    "devices": lambda view: Page(view, device_rows),
-    "help": lambda view: Page(view, help_page),
-    "processes": ProcessTree,
-    "jobs": JobPicker,
-    "map": MapScreen,
-    "findings": FindingsScreen,
-    "charts": ChartsScreen,
-    "merged": lambda view: MergedScreen(view, view.job) if view.job else None,
-}
 
 
 class RanktopApp(App[None], inherit_bindings=False):
@@ -143,6 +123,8 @@ class RanktopApp(App[None], inherit_bindings=False):
         changed = asyncio.Event()
         self._receiver = asyncio.create_task(self._receive(changed))
         self.run_worker(self._paint(changed))
+        # Neither the first frame nor the first key should wait for them.
+        self.set_timer(OTHER_SCREENS_AFTER_S, lambda: importlib.import_module("ranktop_tui.screens"))
         self.set_interval(STACKS_EVERY_S, self._ask_for_stacks)
 
     def alert(self, text: str) -> None:
@@ -181,7 +163,7 @@ class RanktopApp(App[None], inherit_bindings=False):
         view, screen = self._view, self.screen_stack[-1] if self.screen_stack else None
         if view.job is None:
             return
-        if isinstance(screen, MergedScreen):
+        if screen and self._opened.get(screen) == "merged":
             view.ranks_in_view = {rank.rank for rank in view.job.ranks}
         elif not isinstance(screen, Overview):
             view.ranks_in_view = {view.cursor.rank} if view.cursor else set()
@@ -197,6 +179,8 @@ class RanktopApp(App[None], inherit_bindings=False):
 
     def action_open(self, name: str) -> None:
         """One such screen takes the place of another, and its own key closes it."""
+        from ranktop_tui.screens import SCREENS
+
         showing = self._opened.get(self.screen)
         if showing:
             self.pop_screen()

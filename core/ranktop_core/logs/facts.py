@@ -62,32 +62,30 @@ _SHELL_SIGNALS = {
     "Bus error": 7, "Illegal instruction": 4, "Floating point exception": 8, "Terminated": 15,
 }  # fmt: skip
 _HOW = "(?P<how>" + "|".join(_SHELL_SIGNALS) + ")"
-_EXITS = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"^\s{0,40}exitcode\s{0,9}: (?P<status>-?\d{1,3})\b(?: \(pid: (?P<pid>\d{1,9})\))?",
-        r"\bSignal (?P<number>\d{1,2}) \(SIG\w{1,9}\) received by PID(?: (?P<pid>\d{1,9}))?",
-        r"failed \(exitcode: (?P<status>-?\d{1,3})\)",
-        r"KILLED BY SIGNAL: (?P<number>\d{1,2})",
-        r"\brank (?P<task>\d{1,6}) died from signal (?P<number>\d{1,2})",
-        r"\bexited with code (?P<status>13[479])\b",
-        # Python passes on a child's signal as 256 minus its number.
-        r"returned non-zero exit status (?P<status>13[479]|24[57]|250)\b",
-        r"[Pp]rocess (?P<local_rank>\d{1,6}) terminated with "
-        r"(?:signal (?P<name>SIG\w+)|exit code (?P<status>\d{1,3}))",
-        r"\[rank: (?P<rank>\d{1,6})\] Child process with PID (?P<pid>\d{1,9}) "
-        r"terminated with code (?P<status>-?\d{1,3})",
-        # These two quote the command of the last rank whichever failed, so they name none.
-        r"exits with return code = (?P<status>-?\d{1,3})",
-        r"died with <Signals\.(?P<name>SIG\w+)",
-        rf"srun: error: \S+: tasks? (?:(?P<task>\d{{1,6}})|[\d,-]+): "
-        rf"(?:{_HOW}|Exited with exit code (?P<status>\d{{1,3}}))",
-        r"process rank (?P<task>\d{1,6}) with PID \S{1,12} on node \S{1,255} exited on signal (?P<number>\d{1,2})",
-        rf"(?:(?:line|行) ?\d+[:：]|\[\d+\][+-]?) {{0,9}}(?P<pid>\d{{1,9}})? {{1,9}}{_HOW}",
-        rf"^\*{{0,2}}{_HOW}(?: ?\((?:core dumped|核心已转储)\))?\*{{0,2}} {{0,200}}$",
-        # The shell's word lands wherever the cursor was.
-        rf"(?:^ {{0,9}}(?P<pid>\d{{1,9}}) )?{_HOW} {{1,20}}\(core dumped\)",
-    )
+# Compiled on first use: a healthy log needs none of them.
+_EXITS = (
+    r"^\s{0,40}exitcode\s{0,9}: (?P<status>-?\d{1,3})\b(?: \(pid: (?P<pid>\d{1,9})\))?",
+    r"\bSignal (?P<number>\d{1,2}) \(SIG\w{1,9}\) received by PID(?: (?P<pid>\d{1,9}))?",
+    r"failed \(exitcode: (?P<status>-?\d{1,3})\)",
+    r"KILLED BY SIGNAL: (?P<number>\d{1,2})",
+    r"\brank (?P<task>\d{1,6}) died from signal (?P<number>\d{1,2})",
+    r"\bexited with code (?P<status>13[479])\b",
+    # Python passes on a child's signal as 256 minus its number.
+    r"returned non-zero exit status (?P<status>13[479]|24[57]|250)\b",
+    r"[Pp]rocess (?P<local_rank>\d{1,6}) terminated with "
+    r"(?:signal (?P<name>SIG\w+)|exit code (?P<status>\d{1,3}))",
+    r"\[rank: (?P<rank>\d{1,6})\] Child process with PID (?P<pid>\d{1,9}) "
+    r"terminated with code (?P<status>-?\d{1,3})",
+    # These two quote the command of the last rank whichever failed, so they name none.
+    r"exits with return code = (?P<status>-?\d{1,3})",
+    r"died with <Signals\.(?P<name>SIG\w+)",
+    rf"srun: error: \S+: tasks? (?:(?P<task>\d{{1,6}})|[\d,-]+): "
+    rf"(?:{_HOW}|Exited with exit code (?P<status>\d{{1,3}}))",
+    r"process rank (?P<task>\d{1,6}) with PID \S{1,12} on node \S{1,255} exited on signal (?P<number>\d{1,2})",
+    rf"(?:(?:line|行) ?\d+[:：]|\[\d+\][+-]?) {{0,9}}(?P<pid>\d{{1,9}})? {{1,9}}{_HOW}",
+    rf"^\*{{0,2}}{_HOW}(?: ?\((?:core dumped|核心已转储)\))?\*{{0,2}} {{0,200}}$",
+    # The shell's word lands wherever the cursor was.
+    rf"(?:^ {{0,9}}(?P<pid>\d{{1,9}}) )?{_HOW} {{1,20}}\(core dumped\)",
 )
 _ATTEMPT_FAILED = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank: (\d{1,6})(?: \(pid: (\d{1,9})\))?")
 _LAUNCHER_PID = re.compile(r"E\d{4} [\d:.]+ (\d{1,20}) ")
@@ -144,7 +142,7 @@ def read_plog_fact(body: str, plog: PlogLine) -> Fact | None:
 
 
 def _read_exit(body: str) -> Fact | None:
-    found = next(filter(None, (pattern.search(body) for pattern in _EXITS)), None)
+    found = next(filter(None, (re.search(pattern, body) for pattern in _EXITS)), None)
     if found is None:
         return None
     values = {name: value for name, value in found.groupdict().items() if value}

@@ -131,7 +131,7 @@ class Scanner:
                 if draft and len(marks) < self._rows_kept:
                     marks[line] = raw, draft
             position = end + 1
-        self._lines = line - 1 + chunk.count(b"\n", counted)
+        self._lines = line - 1 + _line_ends(chunk[counted:])
         return marks
 
     def _find_progress(self, chunk: bytes, wanted: int) -> list[Reading]:
@@ -149,9 +149,9 @@ class Scanner:
         return readings[::-1]
 
     def _progress_lines_backwards(self, chunk: bytes) -> Iterator[tuple[int, int]]:
-        limit = len(chunk)
+        limit, reach = len(chunk), _WINDOW_BYTES // 8
         while limit > 0:
-            window = _line_start(chunk, max(0, limit - _WINDOW_BYTES), 0)
+            window, reach = _line_start(chunk, max(0, limit - reach), 0), min(2 * reach, _WINDOW_BYTES)
             if self._knowledge.progress_patterns:
                 hits = [found.start() for found in _LINE_END.finditer(chunk, window, limit)]
             else:
@@ -184,6 +184,11 @@ class Scanner:
         rules = {line: draft.rule.id for line, (_, draft) in marks.items() if draft.rule}
         texts = [(last_redraw(raw) if _RETURN in raw else raw)[:MAX_LINE_BYTES] for raw in rows.values()]
         return tuple(map(Row._make, zip(rows, texts, map(rules.get, rows))))
+
+
+def _line_ends(data: bytes) -> int:
+    """`count` looks at each byte in turn, and takes four times as long as the `memchr` behind `replace`."""
+    return len(data) - len(data.replace(b"\n", b""))
 
 
 def _line_start(chunk: bytes, position: int, floor: int) -> int:

@@ -1,4 +1,4 @@
-"""A real DDP job, on gloo or on NCCL, that misbehaves on request.
+"""A real DDP job on gloo that misbehaves on request.
 
 A rank calls the function named in `<folder>/order.<rank>`, and SIGUSR1 makes it give that up and train on.
 """
@@ -29,12 +29,9 @@ parser.add_argument("--pause-seconds", type=float, default=3600)
 parser.add_argument("--timeout", type=float, default=1800)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--helper", choices=["fork", "forkserver"])
-parser.add_argument("--hold-mib", type=int, default=0)
-for flag in ("--spawn", "--all-print", "--silent", "--spin-wait", "--cuda"):
+for flag in ("--spawn", "--all-print", "--silent", "--spin-wait"):
     parser.add_argument(flag, action="store_true")
 options = parser.parse_args()
-DEVICE = "cuda:0" if options.cuda else "cpu"
-held = []
 
 
 class Released(Exception):
@@ -106,19 +103,6 @@ def segfault():
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def fill_device():
-    while True:
-        held.append(torch.empty(1 << 30, dtype=torch.uint8, device=DEVICE))
-
-
-def index_past_the_end():
-    torch.nn.Embedding(4, 4, device=DEVICE)(torch.tensor([9], device=DEVICE)).sum().item()
-
-
-def mix_devices():
-    torch.ones(4, device=DEVICE) + torch.ones(4)
-
-
 def flood():
     print("x" * 200_000)
 
@@ -171,18 +155,16 @@ def train(rank):
     signal.signal(signal.SIGUSR1, release)
     obey(rank)
     timeout = datetime.timedelta(seconds=options.timeout)
-    # NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
-    os.environ.setdefault("NCCL_HOSTID", f"host-{rank}")
-    size = int(os.environ.get("WORLD_SIZE", options.size))
-    dist.init_process_group("nccl" if options.cuda else "gloo", rank=rank, world_size=size, timeout=timeout)
-    held.append(torch.empty(options.hold_mib << 20, dtype=torch.uint8, device=DEVICE))
+    dist.init_process_group(
+        "gloo", rank=rank, world_size=int(os.environ.get("WORLD_SIZE", options.size)), timeout=timeout
+    )
     if options.helper:
         multiprocessing.get_context(options.helper).Process(target=time.sleep, args=(3600,)).start()
-    layer = torch.nn.Linear(8, 2, device=DEVICE)
+    layer = torch.nn.Linear(8, 2)
     model = layer if options.spin_wait else torch.nn.parallel.DistributedDataParallel(layer)
     for step, batch in enumerate(torch.utils.data.DataLoader(Samples(rank), 2, num_workers=options.workers), 1):
         obey(rank)
-        loss = model(batch.to(DEVICE)).square().mean()
+        loss = model(batch).square().mean()
         loss.backward()
         if options.spin_wait:
             work = dist.all_reduce(layer.weight.grad, async_op=True)

@@ -82,7 +82,7 @@ class Job(Family):
         ranks = " ".join(map(str, range(size)))
         self.command = launch.format(python=shlex.quote(JOB_PYTHON), size=size, port=self.port, job=job, ranks=ranks)
         settings = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(self.port), "GLOO_SOCKET_IFNAME": "lo"}
-        settings.update(NCCL_SOCKET_IFNAME="lo", PYTHONUNBUFFERED="")
+        settings["PYTHONUNBUFFERED"] = ""
         # Short, since a fork server's socket lies in it.
         self._temporary = tempfile.TemporaryDirectory()
         self.shell = psutil.Popen(
